@@ -133,7 +133,7 @@ def test_a_tight_budget_picks_smaller_kernels_before_it_refuses(model, tmp_path,
     fastest, least = vela_lite.inspect(model, target), least_flash(model, target)
     roomy = vela_lite.inspect(model, target, flash_budget=flash_of(fastest))
     assert replace(roomy, flash_trade_offs=fastest.flash_trade_offs) == fastest
-    assert roomy.flash_trade_offs[0].flash_bytes == pytest.approx(least, rel=0.1)
+    assert least <= roomy.flash_trade_offs[0].flash_bytes <= 1.1 * least
     budget = (flash_of(fastest) + least) // 2
     middle = vela_lite.compile(model, target, tmp_path / "net", flash_budget=budget)
     smallest = vela_lite.inspect(model, target, flash_budget=least)
@@ -144,6 +144,12 @@ def test_a_tight_budget_picks_smaller_kernels_before_it_refuses(model, tmp_path,
     assert 'id="flash-trade-offs"' in (tmp_path / "net/report.html").read_text()
     with pytest.raises(RefusedError, match=": 1 are missing"):
         vela_lite.inspect(model, target, flash_budget=least - 1)
+
+
+def test_the_least_flash_that_a_report_offers_is_accepted():
+    model = corpus_file("models/mlperf_kws_int8.tflite")
+    offered = vela_lite.inspect(model, "cortex-m55", flash_budget=1 << 20).flash_trade_offs[0].flash_bytes
+    assert flash_of(vela_lite.inspect(model, "cortex-m55", flash_budget=offered)) <= offered
 
 
 def test_both_budgets_hold_together(model):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from vela_lite.api.kernel_choices import Choice, KernelChoices
 from vela_lite.cortex_m.catalogue import every_kernel_for, kernels_for
@@ -33,47 +33,72 @@ class Fitted:
         return self.program.constant_bytes + self.footprint.code_bytes
 
 
-def within_flash(
-    planner_for: Callable[[Goal, CpuKernels], LoopPlanner], target: Target, goal: Goal
-) -> Fitted:
-    def planned(goal: Goal, kernels: CpuKernels) -> Fitted:
-        program = (planner := planner_for(goal, kernels)).program()
-        return Fitted(planner, program, footprint(Library("net", target, program)))
-
-    fastest, budget = planned(goal, partial(kernels_for, core=target.core)), goal.flash_budget
-    if budget is None or fastest.flash_bytes <= budget == target.flash_bytes:
-        return fastest  # the search takes as long as planning does, so it waits to be asked or needed
-    if fastest.flash_bytes > budget and goal.optimise == "speed":
-        goal = replace(goal, saves_code=True)
-        fastest = planned(goal, partial(kernels_for, core=target.core))
-    is_ram_free = goal.optimise == "speed" and goal.ram_budget == target.ram_bytes
-    offers = cache(partial(every_kernel_for, core=target.core))
-    search = KernelChoices(fastest.program, target.core, offers, may_add_scratch=is_ram_free)
-    choices = list(search.choices())
-    curve = tuple((fastest.flash_bytes - choice.saved_bytes, choice.added_cycles) for choice in choices)
-    if fastest.flash_bytes <= budget:
-        return replace(fastest, curve=curve)
-
-    smallest, expected = fastest, budget
-    for choice, way in _attempts(choices, goal, is_ram_free):
-        # A plan's tables and library functions move with its kernels, so each miss corrects the forecast.
-        forecast = fastest.flash_bytes - choice.saved_bytes
-        if forecast <= expected or choice is choices[-1]:
-            with suppress(BudgetError):
-                if (plan := planned(way, search.kernels(choice))).flash_bytes <= budget:
-                    return replace(
-                        plan, curve=tuple((size, cycles - choice.added_cycles) for size, cycles in curve)
-                    )
-                smallest = min(smallest, plan, key=lambda fitted: fitted.flash_bytes)
-                expected = forecast - (plan.flash_bytes - budget)
-    raise _refusal(smallest, budget, target, has_ram_budget=not is_ram_free)
+_PlannerFor = Callable[[Goal, CpuKernels], LoopPlanner]
 
 
-def _attempts(choices: list[Choice], goal: Goal, is_ram_free: bool) -> Iterator[tuple[Choice, Goal]]:
-    """Yields each choice, and last the smallest with more RAM, which saves the tables of pipelines."""
-    yield from ((choice, goal) for choice in choices)
-    if is_ram_free and goal.ram_budget is None:
-        yield choices[-1], replace(goal, ram_budget=_ANY_RAM)
+def within_flash(planner_for: _PlannerFor, target: Target, goal: Goal) -> Fitted:
+    search, budget = _Search(planner_for, target, goal), goal.flash_budget
+    if budget is None or search.fastest.flash_bytes <= budget == target.flash_bytes:
+        return search.fastest  # the search takes as long as planning does, so it waits to be asked or needed
+    tight = (
+        _Search(planner_for, target, replace(goal, saves_code=True)) if goal.optimise == "speed" else search
+    )
+    fitted = (search if search.fastest.flash_bytes <= budget else tight).nearest(budget)
+    if fitted.flash_bytes > budget:
+        raise _refusal(fitted, budget, target, has_ram_budget=not tight.is_ram_free)
+    # The curve is a forecast, and must not offer a size that would be refused.
+    least = min(fitted.flash_bytes, tight.nearest(0).flash_bytes)
+    return replace(fitted, curve=tuple((max(size, least), cycles) for size, cycles in fitted.curve))
+
+
+class _Search:
+    """The fastest plan for a goal, and the smaller ones that other kernels give."""
+
+    def __init__(self, planner_for: _PlannerFor, target: Target, goal: Goal) -> None:
+        self._planner_for, self._target, self._goal = planner_for, target, goal
+        self.is_ram_free = goal.optimise == "speed" and goal.ram_budget == target.ram_bytes
+        self.fastest = self._planned(goal, partial(kernels_for, core=target.core))
+
+    def nearest(self, budget: int) -> Fitted:
+        """Returns the fastest plan that fits, or else the smallest."""
+        fastest, choices = self.fastest, self._choices
+        curve = tuple((fastest.flash_bytes - choice.saved_bytes, choice.added_cycles) for choice in choices)
+        if fastest.flash_bytes <= budget:
+            return replace(fastest, curve=curve)
+
+        smallest, expected = fastest, budget
+        for choice, goal in self._attempts():
+            # A plan's tables and library functions move with its kernels, so each miss corrects the forecast.
+            forecast = fastest.flash_bytes - choice.saved_bytes
+            if forecast <= expected or choice is choices[-1]:
+                with suppress(BudgetError):
+                    if (plan := self._planned(goal, self._kernels.kernels(choice))).flash_bytes <= budget:
+                        return replace(
+                            plan, curve=tuple((size, cycles - choice.added_cycles) for size, cycles in curve)
+                        )
+                    smallest = min(smallest, plan, key=lambda fitted: fitted.flash_bytes)
+                    expected = forecast - (plan.flash_bytes - budget)
+        return smallest
+
+    @cached_property
+    def _kernels(self) -> KernelChoices:
+        core = self._target.core
+        offers = cache(partial(every_kernel_for, core=core))
+        return KernelChoices(self.fastest.program, core, offers, may_add_scratch=self.is_ram_free)
+
+    @cached_property
+    def _choices(self) -> list[Choice]:
+        return list(self._kernels.choices())
+
+    def _attempts(self) -> Iterator[tuple[Choice, Goal]]:
+        """Yields each choice, and last the smallest with more RAM, which saves the tables of pipelines."""
+        yield from ((choice, self._goal) for choice in self._choices)
+        if self.is_ram_free and self._goal.ram_budget is None:
+            yield self._choices[-1], replace(self._goal, ram_budget=_ANY_RAM)
+
+    def _planned(self, goal: Goal, kernels: CpuKernels) -> Fitted:
+        program = (planner := self._planner_for(goal, kernels)).program()
+        return Fitted(planner, program, footprint(Library("net", self._target, program)))
 
 
 def _refusal(smallest: Fitted, budget: int, target: Target, has_ram_budget: bool) -> RefusedError:
