@@ -78,12 +78,19 @@ def test_bands_are_exact(target, compiler):
     check(some_of_each(1, seed=len(compiler)), target, compiler=compiler, rewrite=in_bands)
 
 
+def test_gcc_sees_nothing_unset_in_a_small_image_of_patches():
+    rng = np.random.default_rng(0)
+    check([filter_layer(rng, Depthwise, (5, 5, 24), 24, (3, 3), (2, 2), padding="valid")], rewrite=in_bands)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10, 14))
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_many_more_layers_are_exact(sweep, seed):
     nodes = draw(sweep, 15 if sweep in LARGE else 60, seed)
-    check(nodes, compiler=("gcc", "clang-19")[seed % 2], rewrite=in_bands if seed % 4 < 2 else None)
+    options = {"compiler": ("gcc", "clang-19")[seed % 2], "rewrite": in_bands if seed % 4 < 2 else None}
+    for first in range(0, len(nodes), 30):  # the variants of more layers would not fit QEMU's board
+        check(nodes[first : first + 30], **options)
 
 
 def test_the_sweeps_reach_every_kernel_and_every_form_of_requantisation():

@@ -79,7 +79,8 @@ class Patches:
 
     @shared_property
     def function(self) -> Function:
-        pairs = ("const row_pair_t *pairs", "const row_pair_t *pairs_end")
+        # Were these const, GCC would expect a value behind the end, and warn that none was set.
+        pairs = ("row_pair_t *pairs", "row_pair_t *pairs_end")
         code = filter_code(
             self.core, _BYTES, self.scaling, "int8_t *planes", *pairs, "int32_t rows", "int32_t groups"
         )
