@@ -72,8 +72,8 @@ def run(log: Path, seeds: range) -> list[dict[str, Any]]:
 
 
 def kind_of_fault(trial: Trial) -> str:
-    """The first words of the message, without the numbers that change as a trial shrinks."""
-    return " ".join(re.sub(r"\d+", "", outcome(trial).get("fault", "")).split()[:3])
+    """The first words of the message, without the numbers and paths that change as a trial shrinks."""
+    return " ".join(re.sub(r"\S*/\S*|\d+", "", outcome(trial).get("fault", "")).split()[:3])
 
 
 def shrink(trial: Trial, fault: str) -> Trial:

@@ -55,7 +55,9 @@ def as_while(node: Node[Scan]) -> tuple[list[Node[Operator]], WhileLoop, list[Te
     bounds = (parameter(-1), tested[0]) if scan.reverse else (tested[0], parameter(scan.steps))
     test = Less().apply(*bounds, name=f"{origin.name}/proceed", dtype=np.bool_)
 
-    outputs = [like(tensor, tensor.shape) for tensor in inputs[: len(inputs) - len(results)]]
+    # What the loop merely passes on gets a name of its own, so that --outputs still finds the original.
+    passed = inputs[: len(inputs) - len(results)]
+    outputs = [replace(like(tensor, tensor.shape), name=f"{tensor.name}/passed") for tensor in passed]
     outputs[1 : 1 + scan.carried] = node.outputs[: scan.carried]
     loop = WhileLoop(inputs, Graph((test,), tested, test.outputs), _indexing_body(node))
     return blanks, loop, [*outputs, *results]
