@@ -22,7 +22,9 @@ def _gelu(x: Array) -> Array:
 
 
 def _gelu_by_tanh(x: Array) -> Array:
-    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+    """numpy's tanh of a float32 is less exact than C's, and varies with the processor."""
+    slopes = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x), dtype=np.float64).astype(x.dtype)
+    return np.asarray(0.5 * x * (1 + slopes))
 
 
 FLOAT_FUNCTIONS: Mapping[str, Callable[[Array], Array]] = {
