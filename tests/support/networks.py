@@ -1,5 +1,7 @@
 """Small random networks: mostly the layers that have fast kernels, with branches, and any other operator."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tests.support.loops import scan
@@ -10,7 +12,8 @@ from tests.support.strategies.layers import activation
 from vela_lite.ops.addition import Addition, Subtraction
 from vela_lite.ops.conversion import Quantize
 from vela_lite.ops.sliding import Padding
-from vela_lite.passes import blockers
+from vela_lite.passes import blockers, lower
+from vela_lite.passes.rewriting import with_nodes
 
 _TYPES = ("int8",) * 15 + ("int16", "int16", "uint8", "uint8", "float32")
 _COMMON = ("CONV_2D",) * 4 + ("DEPTHWISE_CONV_2D",) * 3
@@ -74,7 +77,11 @@ def random_backbone(seed):
         features = (
             m.pick(x, m.average_pool(x, x.shape[1:3])) if x.size < 2000 else m.max_pool(x, x.shape[1:3])
         )
-        return m.graph(m.softmax(m.dense(m.reshape(features, (1, -1)), m.between(2, 40))))
+        logits = m.dense(m.reshape(features, (1, -1)), m.between(2, 40))
+        graph = m.graph(m.softmax(logits))
+        return (
+            graph if not blockers(graph) else with_nodes(replace(graph, outputs=(logits,)), graph.nodes[:-1])
+        )
     return m.graph()
 
 
@@ -135,6 +142,7 @@ def _loop(m, x):
             is_plain
             and all(t.dtype == x.dtype and len(t.shape) <= 4 for t in ends)
             and not blockers(cell.graph())
+            and not lower(cell.graph()).states
         ):
             break
     others = [m.input((steps, *t.shape), t.dtype, t.quantisation) for t in cell.inputs[2:]]
