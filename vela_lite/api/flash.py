@@ -15,6 +15,7 @@ from vela_lite.plan.budget import BudgetError
 from vela_lite.plan.calls import CpuKernels
 from vela_lite.plan.goal import Goal
 from vela_lite.plan.loops import LoopPlanner
+from vela_lite.reports.report import report_on
 from vela_lite.target import Target
 
 _ANY_RAM = 1 << 40
@@ -25,8 +26,7 @@ class Fitted:
     planner: LoopPlanner
     program: Program
     footprint: Footprint
-    # The flash of each smaller or faster choice of kernels, and the cycles that it adds to this one's.
-    curve: tuple[tuple[int, float], ...] = ()
+    curve: tuple[tuple[int, float], ...] = ()  # the flash and the cycles of each choice of kernels
 
     @property
     def flash_bytes(self) -> int:
@@ -62,7 +62,10 @@ class _Search:
     def nearest(self, budget: int) -> Fitted:
         """Returns the fastest plan that fits, or else the smallest."""
         fastest, choices = self.fastest, self._choices
-        curve = tuple((fastest.flash_bytes - choice.saved_bytes, choice.added_cycles) for choice in choices)
+        cycles = report_on(fastest.program, "net", self._target, (), ()).cost
+        curve = tuple(
+            (fastest.flash_bytes - each.saved_bytes, cycles + each.added_cycles) for each in choices
+        )
         if fastest.flash_bytes <= budget:
             return replace(fastest, curve=curve)
 
@@ -73,9 +76,7 @@ class _Search:
             if forecast <= expected or choice is choices[-1]:
                 with suppress(BudgetError):
                     if (plan := self._planned(goal, self._kernels.kernels(choice))).flash_bytes <= budget:
-                        return replace(
-                            plan, curve=tuple((size, cycles - choice.added_cycles) for size, cycles in curve)
-                        )
+                        return replace(plan, curve=curve)
                     smallest = min(smallest, plan, key=lambda fitted: fitted.flash_bytes)
                     expected = forecast - (plan.flash_bytes - budget)
         return smallest

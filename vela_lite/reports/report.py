@@ -173,8 +173,8 @@ def report_on(
 def with_sizes(
     report: Report, code_bytes: int, stack_bytes: int, curve: Sequence[tuple[int, float]]
 ) -> Report:
-    """Adds code and stack to a report. `curve` has each choice of kernels' flash and added cycles."""
-    points = [(size, round(report.cost + added)) for size, added in curve]
+    """Adds code and stack to a report. `curve` has each choice of kernels' flash and cycles."""
+    points = [(size, round(cycles)) for size, cycles in curve]
     best: list[FlashTradeOff] = []
     for size, cost in sorted([*points, (report.constant_bytes + code_bytes, report.cost)]):
         if not best or cost < best[-1].cost:
