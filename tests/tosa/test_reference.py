@@ -49,6 +49,11 @@ def test_an_operator_equals_the_reference(name, dtype, seed, tmp_path):
     check(file, file.save(tmp_path / "net.tosa"))
 
 
+def test_a_window_of_one_pixel_may_be_padded_at_the_far_end_alone(tmp_path):
+    file = uses_of("CONV2D", "int8", 5, 6)
+    check(file, file.save(tmp_path / "net.tosa"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", ["int8", "int16"])

@@ -85,7 +85,7 @@ def matrix_product(call: Call) -> Node[Operator]:
 def emit_filter(builder: Builder, op: Filter, inputs: Sequence[Tensor], output: Tensor) -> None:
     """No kernel expects a window that lies wholly in the padding, so such padding is written out."""
     (images,), slides = inputs, (op.y, op.x)
-    if slides != (Slide(), Slide()):
+    if slides != (Slide(), Slide()) or images.shape[:-1] != output.shape[:-1]:
         axes = list(zip(slides, images.shape[1:3], output.shape[1:3], strict=True))
         if not all(slide.taps_inside(*extents).any(axis=1).all() for slide, *extents in axes):
             height, width = (s.padding + extent + s.overhang(extent, outputs) for s, extent, outputs in axes)
