@@ -8,7 +8,8 @@ import pytest
 from tests.support.models import ModelBuilder, quantised, side_by_side
 from tests.support.programs import check_on_core
 from tests.support.strategies import STRATEGIES, operator_graph
-from vela_lite.cortex_m.catalogue import kernels_for
+from vela_lite.cortex_m import portable
+from vela_lite.cortex_m.catalogue import kernels_for, offers
 from vela_lite.cortex_m.portable.reduction import AccumulatingSum
 from vela_lite.formats.tflite.operators import OPERATORS
 from vela_lite.ops import activation, binary, conversion, functions, normalisation, reduction, resize
@@ -46,7 +47,8 @@ def test_every_operator_has_a_clean_portable_kernel(dtype, compiler):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_portable_kernels_stay_clean_and_exact_when_optimised(dtype, compiler, target):
     graph = every_operator(dtype, seed=1, uses=2)
-    check_on_core(graph, target, portable_kernels, compiler=compiler, flags=("-O2",))
+    kernels = partial(offers, portable.KERNELS, core=load_target(target).core)
+    check_on_core(graph, target, kernels, compiler=compiler, flags=("-O2",))
 
 
 def test_whole_ranges_and_undefined_inputs_under_sanitizers():
