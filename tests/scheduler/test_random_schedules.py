@@ -15,7 +15,8 @@ from tests.support.scheduling import (
     random_image_network,
 )
 from tests.support.strategies import random_graph
-from vela_lite.errors import RefusedError
+from vela_lite.ir.program import CpuLayer
+from vela_lite.plan.budget import BudgetError
 from vela_lite.target import MemoryMode
 from vela_lite.target.hardware import ACCELERATORS
 
@@ -36,18 +37,24 @@ MEMORIES = [
 def check_every_budget(family, seed):
     graph, keep = FAMILIES[family](seed), seed % 7 == 6
     target = npu_target(ACCELERATORS[3 * seed % len(ACCELERATORS)], **MEMORIES[seed % len(MEMORIES)])
-    points = planner(graph, target, keep_inputs=keep).trade_offs()
+    planned = planner(graph, target, keep_inputs=keep)
+    points = planned.trade_offs()
     for (small, slow), (large, fast) in pairwise(points):
         assert small < large and slow > fast
-    least, most = points[0][0], points[-1][0]
-    budgets = sorted({least, (3 * least + most) // 4, (least + most) // 2, most})
+    with pytest.raises(BudgetError) as refusal:
+        planner(graph, target, ram_budget=1, keep_inputs=keep)
+    least, listed, most = refusal.value.least, points[0][0], points[-1][0]
+    # The list leaves the CPU's layers as they are, but a budget may squeeze them too.
+    has_cpu_layers = any(isinstance(layer, CpuLayer) for layer in planned.program().layers)
+    assert least <= listed if has_cpu_layers else least == listed
+    budgets = sorted({least, listed, (3 * listed + most) // 4, (listed + most) // 2, most})
     programs = [proved(graph, target, ram_budget=budget, keep_inputs=keep) for budget in budgets]
     for program, budget in zip(programs, budgets, strict=True):
         assert ram(program) <= budget
         assert program.fast_bytes <= target.npu.fast_bytes
     for tight, roomy in pairwise(programs):
         assert cycles(roomy) <= cycles(tight)
-    with pytest.raises(RefusedError, match=f"at least {least} bytes"):
+    with pytest.raises(BudgetError, match=f"at least {least} bytes"):
         planner(graph, target, ram_budget=least - 1, keep_inputs=keep)
     lean = proved(graph, target, optimise="ram", keep_inputs=keep)
     assert ram(lean) <= most and cycles(lean) <= 2 * cycles(programs[-1])
@@ -57,6 +64,10 @@ def check_every_budget(family, seed):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_random_graph_is_exact_at_every_budget(family, seed):
     check_every_budget(family, seed)
+
+
+def test_the_ram_of_the_default_plan_is_enough_where_lean_cpu_layers_would_need_more():
+    check_every_budget("all operators", 272)
 
 
 @pytest.mark.slow

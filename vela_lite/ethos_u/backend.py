@@ -3,10 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from vela_lite.errors import RefusedError
 from vela_lite.ethos_u.buffers import buffer_regions
 from vela_lite.ethos_u.cpu_runs import cpu_planner
 from vela_lite.ethos_u.division import Division, divide, share
@@ -19,7 +18,7 @@ from vela_lite.ethos_u.schedule.work_list import CpuWork
 from vela_lite.ethos_u.state_copies import StateCopies
 from vela_lite.ir import Graph, Primitive, Program, Tensor
 from vela_lite.ir.program import CpuLayer
-from vela_lite.plan.budget import budget_refusal
+from vela_lite.plan.budget import BudgetError, budget_refusal, first_within_budget
 from vela_lite.plan.calls import CpuKernels
 from vela_lite.plan.goal import Goal
 from vela_lite.target import Target
@@ -64,11 +63,13 @@ class NpuPlanner:
             return
         try:
             self._planner = jobs(goal)
-        except RefusedError:
-            if goal.ram_budget is None or whole_calls or not sharing.reasons:
+        except BudgetError:
+            if whole_calls or not sharing.reasons:
                 raise
-            # The CPU's layers were given too large a share of the budget. Now they take the least they can.
-            self._planner = jobs(replace(goal, ram_budget=0))
+            # The CPU's layers took a wrong share of the budget. They try their default, and then their least.
+            self._planner = first_within_budget(
+                partial(jobs, replace(goal, ram_budget=budget)) for budget in (None, 0)
+            )
 
     def program(self) -> Program:
         program = self._state_copies.added_to(self._planner.program())

@@ -1,11 +1,14 @@
 """The refusal of a RAM budget."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from vela_lite.errors import RefusedError
 from vela_lite.ir import Node, Primitive
 from vela_lite.templating import brief
+
+Plan = TypeVar("Plan")
 
 _LAYERS_NAMED = 12
 
@@ -14,6 +17,17 @@ class BudgetError(RefusedError):
     def __init__(self, message: str, least: int) -> None:
         super().__init__(message)
         self.least = least
+
+
+def first_within_budget(attempts: Iterable[Callable[[], Plan]]) -> Plan:
+    """If every attempt is refused, raises the refusal that asks for the least."""
+    refusals = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except BudgetError as refusal:
+            refusals.append(refusal)
+    raise min(refusals, key=lambda refusal: refusal.least)
 
 
 def budget_refusal(least: int, budget: int, peak: Iterable[Node[Primitive]]) -> BudgetError:
