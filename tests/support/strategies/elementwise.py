@@ -62,7 +62,9 @@ def divide(m, x):
         negatives = m.rng.integers(limits.min, middle, divisor.shape, x.dtype)
         divisor = constant("divisor", negatives, quantised(0.03, middle))
     # With coarser results the reference shifts by more than 31 bits, and its answer depends on the machine.
-    output = m.quantisation(x.dtype, scale_of(x) / scale_of(divisor) / (2.1 * steps(x)))
+    coarsest = scale_of(x) / scale_of(divisor) / (1.05 * steps(x))
+    if output := m.quantisation(x.dtype, coarsest / 2):
+        output = quantised(min(output.scale, coarsest), output.zero_point)
     return m.apply(binary.Div(activation(m)), x, divisor, quantisation=output)
 
 
