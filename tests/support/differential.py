@@ -91,7 +91,10 @@ class Trial:
             case 1 if (looped := with_feedback(graph, m)) is not graph:
                 return Trial(looped, replace(setup, state=(len(graph.inputs), len(looped.outputs) - 1)))
             case 2 if len(graph.inputs) > 1:
-                return Trial(graph, replace(setup, constant=m.between(1, len(graph.inputs) - 1)))
+                fixed = graph.inputs[index := m.between(1, len(graph.inputs) - 1)]
+                # Beside int16, weights may have a zero point only if they are computed.
+                if (fixed.dtype, graph.inputs[0].dtype) != (np.int8, np.int16):
+                    return Trial(graph, replace(setup, constant=index))
             case 3 if not graph.states:
                 names = Counter(tensor.name for node in all_nodes(graph) for tensor in node.outputs)
                 real = (node.outputs[0].name for node in graph.nodes if node.outputs[0].dtype.kind != "c")
