@@ -134,6 +134,13 @@ def test_a_path_that_was_added_to_the_listing_is_left_alone(earlier):
     assert Path("out/main.c").read_text() == "mine"
 
 
+def test_a_name_in_the_listing_that_no_file_could_have_is_passed_over():
+    compile_()
+    with Path("out/check/files.txt").open("a") as listing:
+        listing.write(f"{'0' * 16}  {'x' * 300}\n")
+    assert vela_lite.verify("out").samples
+
+
 def test_a_released_folder_is_guarded_too():
     released_folder()
     assert_refused_without_a_change(compile_, "holds the model running_sum")

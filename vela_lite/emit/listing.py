@@ -1,6 +1,7 @@
 """`check/files.txt`: the files of a folder that vela-lite wrote, each with a digest that shows an edit."""
 
 import hashlib
+import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -43,7 +44,7 @@ def read_listing(folder: Path) -> Listing:
         name
         for name in digests
         if (re.fullmatch(_FORMAT_1_FILES.format(model), name) if is_format_1 else digests[name])
-        and (folder / name).is_file()
+        and os.path.isfile(folder / name)  # noqa: PTH113  (a name may be too long for Path.is_file)
         and (folder / name).parent.resolve().is_relative_to(folder)
     ]
 
