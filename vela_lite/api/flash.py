@@ -62,12 +62,8 @@ class _Search:
     def nearest(self, budget: int) -> Fitted:
         """Returns the fastest plan that fits, or else the smallest."""
         fastest, choices = self.fastest, self._choices
-        cycles = report_on(fastest.program, "net", self._target, (), ()).cost
-        curve = tuple(
-            (fastest.flash_bytes - each.saved_bytes, cycles + each.added_cycles) for each in choices
-        )
         if fastest.flash_bytes <= budget:
-            return replace(fastest, curve=curve)
+            return replace(fastest, curve=self._curve)
 
         smallest, expected = fastest, budget
         for choice, goal in self._attempts():
@@ -76,7 +72,7 @@ class _Search:
             if forecast <= expected or choice is choices[-1]:
                 with suppress(BudgetError):
                     if (plan := self._planned(goal, self._kernels.kernels(choice))).flash_bytes <= budget:
-                        return replace(plan, curve=curve)
+                        return replace(plan, curve=self._curve)
                     smallest = min(smallest, plan, key=lambda fitted: fitted.flash_bytes)
                     expected = forecast - (plan.flash_bytes - budget)
         return smallest
@@ -90,6 +86,14 @@ class _Search:
     @cached_property
     def _choices(self) -> list[Choice]:
         return list(self._kernels.choices())
+
+    @cached_property
+    def _curve(self) -> tuple[tuple[int, float], ...]:
+        size, cycles = (
+            self.fastest.flash_bytes,
+            report_on(self.fastest.program, "net", self._target, (), ()).cost,
+        )
+        return tuple((size - choice.saved_bytes, cycles + choice.added_cycles) for choice in self._choices)
 
     def _attempts(self) -> Iterator[tuple[Choice, Goal]]:
         """Yields each choice, and last the smallest with more RAM, which saves the tables of pipelines."""
